@@ -49,9 +49,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--prompts", type=int, default=1)
-    parser.add_argument("--samples", type=int, default=4)
-    parser.add_argument("--new-tokens", type=int, default=80)
-    parser.add_argument("--steps", type=int, default=4, help="that are counted")
+    parser.add_argument("--samples", type=int, default=3)
+    parser.add_argument("--new-tokens", type=int, default=108)
+    parser.add_argument("--steps", type=int, default=8, help="that are counted")
     parser.add_argument("--gpu", action="store_true")
     args = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"

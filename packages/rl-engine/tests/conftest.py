@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 import torch
-from tiny import FAMILIES
+from tiny import FAMILIES, WIDE
 
 from rl_engine.random_model import write_random_model
 
@@ -14,7 +14,7 @@ def tiny_model(tmp_path_factory):
     @cache
     def folder(family):
         path = tmp_path_factory.mktemp(family)
-        write_random_model(FAMILIES[family], path)
+        write_random_model((FAMILIES | WIDE)[family], path)
         return path
 
     return folder

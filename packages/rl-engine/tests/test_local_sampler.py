@@ -4,8 +4,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from tiny import FAMILIES, make_config, plain_logprobs, plain_model
+from tiny import FAMILIES, WIDE, make_config, plain_logprobs, plain_model
 
+from rl_engine import kernels
 from rl_engine.errors import EngineError
 from rl_engine.hf import kv_cache
 from rl_engine.hf.draw import draw
@@ -61,7 +62,7 @@ def tokens(groups):
     return [tuple(episode.tokens) for episode in episodes(groups)]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES | WIDE)
 @pytest.mark.parametrize("max_batch", [9, 256])
 def test_logprobs_equal_plain_transformers_as_samples_come_and_go(tiny_model, family, max_batch):
     _, sampler = start(tiny_model(family), max_batch=max_batch)
@@ -70,6 +71,16 @@ def test_logprobs_equal_plain_transformers_as_samples_come_and_go(tiny_model, fa
     with torch.no_grad():
         expected = plain_logprobs(plain_model(tiny_model(family)), episodes(groups), 0.9)
     np.testing.assert_allclose(gen(groups), expected, atol=1e-4)
+
+
+@pytest.mark.skipif(not kernels.suit([64]), reason="the kernels are for x86")
+def test_compiled_decoding_gives_the_same_samples_as_transformers_layers(tiny_model, monkeypatch):
+    _, compiled = start(tiny_model("wide qwen3"))
+    expected = generate(compiled, requests(count=20, limit=20))
+    monkeypatch.setattr(kernels, "suit", lambda sizes: False)
+    _, plain = start(tiny_model("wide qwen3"))
+    assert compiled._decoder._compiled and not plain._decoder._compiled
+    assert tokens(generate(plain, requests(count=20, limit=20))) == tokens(expected)
 
 
 def test_the_gpu_attention_path_gives_the_same_samples(tiny_model, monkeypatch):
@@ -144,13 +155,15 @@ def test_a_prompt_has_one_bos_with_or_without_a_chat_template(tiny_model, tmp_pa
         (folder / "chat_template.jinja").unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize("family", ["llama", "deepseek_v3"])
-def test_after_a_refit_every_tensor_has_arrived(tiny_model, family, tmp_path):
+@pytest.mark.parametrize("family", ["llama", "deepseek_v3", "wide llama with biases"])
+@pytest.mark.parametrize("sleeps", [False, True])
+def test_after_a_refit_every_tensor_has_arrived(tiny_model, family, sleeps, tmp_path):
     trainer, sampler = start(tiny_model(family))
     generate(sampler, requests())
     changed = {name: tensor + 0.05 * torch.randn_like(tensor) for name, tensor in trainer.weights()}
     assert any("e_score_correction_bias" in name for name in changed) == (family == "deepseek_v3")
-    sampler.sleep()
+    if sleeps:
+        sampler.sleep()
     sampler.load_weights(changed.items(), 1)
     groups = generate(sampler, requests())
     write_model(changed.items(), tiny_model(family), tmp_path)

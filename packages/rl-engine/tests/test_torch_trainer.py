@@ -3,7 +3,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from tiny import FAMILIES, make_config, plain_logprobs, plain_model, random_episodes, relative_error
+from tiny import FAMILIES, WIDE, make_config, plain_logprobs, plain_model, random_episodes, relative_error
 
 from rl_engine.errors import EngineError
 from rl_engine.hf import attention
@@ -39,7 +39,7 @@ def backward_both(folder, episodes, budget, device=CPU, **sections):
     return trainer, reference
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES | WIDE)
 @pytest.mark.parametrize(("budget", "recompute"), [(1, False), (40, True), (4096, False)])
 def test_gradient_equals_plain_padded_transformers_for_any_packing(tiny_model, family, budget, recompute):
     trainer, reference = backward_both(
@@ -52,7 +52,7 @@ def test_gradient_equals_plain_padded_transformers_for_any_packing(tiny_model, f
     assert_same_gradients(trainer.model, reference)
 
 
-@pytest.mark.parametrize("family", ["llama", "deepseek_v3"])
+@pytest.mark.parametrize("family", ["llama", "deepseek_v3", "wide llama"])
 def test_equal_prefixes_are_computed_once_and_keep_their_gradients(tiny_model, family):
     episodes = random_episodes(groups=4, samples=8)
     for episode in episodes:
@@ -80,13 +80,17 @@ def test_the_gpu_arithmetic_keeps_fp32_master_weights(tiny_model, monkeypatch):
     assert_same_gradients(trainer.model, reference, tolerance=0.1)
 
 
-def test_the_cpu_and_gpu_attention_paths_agree():
+@pytest.mark.parametrize(("queries", "keys", "size"), [(4, 2, 8), (9, 3, 64), (2, 2, 128), (70, 1, 64)])
+def test_the_cpu_and_gpu_attention_paths_agree(queries, keys, size):
     rng = np.random.default_rng(0)
     tree = PrefixTree.of(
         [rng.integers(2, size=size, dtype=np.int32) for size in (1, 2, 3, 5, 5, 9, 600, 700)]
     )
-    inputs = [torch.randn(1, heads, len(tree.tokens), 8, requires_grad=True) for heads in (4, 2, 2)]
-    outputs = [TreeAttention(tree.blocks)(0, *inputs, 0.3), attend_by_queries(*inputs, 0.3, tree.blocks)]
+    inputs = [
+        torch.randn(1, heads, len(tree.tokens), size, requires_grad=True) for heads in (queries, keys, keys)
+    ]
+    scale = size**-0.5
+    outputs = [TreeAttention(tree.blocks)(0, *inputs, scale), attend_by_queries(*inputs, scale, tree.blocks)]
     torch.testing.assert_close(*outputs)
     direction = torch.randn_like(outputs[0])
     torch.testing.assert_close(
@@ -122,8 +126,9 @@ def test_a_step_is_clipped_adamw_and_exports_as_transformers_saves(tiny_model, f
     assert tied == (family == "llama") == ("lm_head.weight" not in dict(trainer.weights()))
 
 
-def test_a_non_finite_gradient_never_reaches_the_weights(tiny_model):
-    config, episodes = make_config(tiny_model("llama")), random_episodes()
+@pytest.mark.parametrize("family", ["llama", "wide llama"])
+def test_a_non_finite_gradient_never_reaches_the_weights(tiny_model, family):
+    config, episodes = make_config(tiny_model(family)), random_episodes()
     trainer = TorchTrainer(config, CPU)
     before = {name: tensor.clone() for name, tensor in trainer.weights()}
     episodes[0].advantage = float("nan")

@@ -50,6 +50,29 @@ FAMILIES = {
     },
 }
 
+# With sizes that the compiled CPU kernels take.
+_WIDE = {"hidden_size": 256, "intermediate_size": 320, "num_hidden_layers": 2, "initializer_range": 0.05}
+_BIASES = {"attention_bias": True, "mlp_bias": True}
+WIDE = {
+    "wide llama": {**FAMILIES["llama"], **_WIDE, "head_dim": 64},
+    "wide llama with biases": {
+        **FAMILIES["llama"],
+        **_WIDE,
+        **_BIASES,
+        "head_dim": 64,
+        "num_key_value_heads": 4,
+    },
+    "wide qwen2": {
+        **FAMILIES["qwen2"],
+        **_WIDE,
+        "hidden_size": 320,
+        "num_attention_heads": 5,
+        "num_key_value_heads": 1,
+    },
+    "wide qwen3": {**FAMILIES["qwen3"], **_WIDE, "head_dim": 128},
+    "wide deepseek_v3": {**FAMILIES["deepseek_v3"], **_WIDE, "qk_nope_head_dim": 48},
+}
+
 
 def make_config(folder, **sections):
     return Config(model={"name": str(folder)}, **sections)

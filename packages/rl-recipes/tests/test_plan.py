@@ -13,7 +13,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from rl_engine import logprobs
 from rl_engine.config import ModelConfig
 from rl_engine.dimensions import Dimensions
-from rl_engine.hf.trainer import CPU_ENOUGH_TOKENS
 from rl_recipes import load_recipe
 from rl_recipes.loading import shipped_recipes
 from rl_recipes.planning import activations, hardware, memory, preflight
@@ -129,7 +128,6 @@ def test_the_constants_are_the_engines():
     from rl_engine.vllm.settings import CPU_KV_CACHE_BYTES
 
     assert activations.LOGITS_AT_ONCE == logprobs.CHUNK_ELEMENTS
-    assert activations.CPU_ENOUGH_TOKENS == CPU_ENOUGH_TOKENS
     assert memory.VLLM_CPU_CACHE_BYTES == CPU_KV_CACHE_BYTES
 
 

@@ -85,6 +85,10 @@ class RolloutConfig(Section):
     def prompt_limit(self) -> int:
         return self.max_prompt_tokens or self.max_total_tokens // 2
 
+    def bucket_bytes(self, gpu: bool) -> int:
+        # Between CPUs, large buckets miss the caches and take several times as long.
+        return (self.refit_bucket_mb if gpu else min(self.refit_bucket_mb, 32)) << 20
+
     def new_token_limit(self, prompt_tokens: int) -> int:
         room = self.max_total_tokens - prompt_tokens
         return min(room, self.max_new_tokens or room)

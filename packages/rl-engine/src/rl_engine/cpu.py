@@ -1,4 +1,4 @@
-"""The fastest matrix product on CPU, and process-wide settings for the memory that CPU work takes."""
+"""The fastest matrix products on CPU, and process-wide settings for the memory that CPU work takes."""
 
 import ctypes
 import os
@@ -9,8 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rl_engine import kernels
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 CACHED_KERNELS = 32
+# A model with no matrix of this size would lose more by loading Numba than it gains.
+LARGE = 1 << 16
+# Up to here, oneDNN spends more on laying a weight out than it gains.
+FEW_ROWS = 64
 
 
 def keep_freed_memory() -> None:
@@ -31,8 +37,33 @@ def onednn_is_ready() -> bool:
     return torch.backends.mkldnn.is_available()
 
 
+def _kernels_pay(matrix: Tensor) -> bool:
+    plain = matrix.is_cpu and matrix.dtype == torch.float32 and matrix.is_contiguous()
+    return plain and matrix.numel() >= LARGE and kernels.suit([matrix.shape[1]])
+
+
+def _by_kernel(name: str, *tensors: Tensor) -> None:
+    from rl_engine.kernels import compiling, products
+
+    # `numpy()` forbids resizing a tensor's storage, which FSDP2 does. Through DLPack, that hits an alias.
+    arrays = [torch.from_dlpack(each.detach()).numpy() for each in tensors]
+    getattr(products, name)(*arrays, compiling.use_torchs_threads())
+
+
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` without a gradient, on any device. In fp32 on CPU, oneDNN is faster than torch's choice."""
-    if x.is_cpu and x.dtype == torch.float32 and onednn_is_ready():
+    """`F.linear` without a gradient, on any device. In fp32 on CPU, torch's choice is the slowest."""
+    if not (x.is_cpu and x.dtype == torch.float32 and onednn_is_ready()):
+        return F.linear(x, weight, bias)
+    if x.shape[:-1].numel() > FEW_ROWS or not _kernels_pay(weight):
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+    out = x.new_zeros(*x.shape[:-1], len(weight))
+    _by_kernel("add_projection", out.view(-1, len(weight)), x.reshape(-1, x.shape[-1]).contiguous(), weight)
+    return out if bias is None else out.add_(bias)
+
+
+def add_product(out: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`out.addmm_(x, y)` without a gradient. Not by oneDNN, which would copy a transposed `x`."""
+    if not (out.is_contiguous() and (_kernels_pay(out) or _kernels_pay(y)) and kernels.beat_mkl()):
+        return out.addmm_(x, y)
+    _by_kernel("add_large_product", out, x, y.contiguous())
+    return out

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rl_engine.cpu import product
+from rl_engine.cpu import add_product, product
 
 # Logits that exist at once: enough rows to keep the matrix product at full speed.
 CHUNK_ELEMENTS = {"cpu": 1 << 23, "cuda": 1 << 27}
@@ -89,7 +89,7 @@ class _TokenLogprobs(torch.autograd.Function):
         hidden, weight, targets, owned, peak, floor, total = ctx.saved_tensors
         temperature, top_p = ctx.settings
         grad = grad[:, None] / temperature
-        grad_hidden = torch.empty_like(hidden)
+        grad_hidden = torch.zeros_like(hidden)
         # From the second micro-batch on, the products add themselves to the gradient so far.
         so_far = weight.grad if weight.is_leaf and weight.dtype == torch.float32 else None
         grad_weight = torch.zeros_like(weight, dtype=torch.float32) if so_far is None else so_far
@@ -101,9 +101,9 @@ class _TokenLogprobs(torch.autograd.Function):
                     _truncate(weights, floor[rows], targets[rows], owned[rows])
             weights *= -grad[rows] / total[rows]
             grad_logits = weights.scatter_add_(1, targets[rows], grad[rows] * owned[rows]).to(weight.dtype)
-            grad_hidden[rows] = grad_logits @ weight
+            add_product(grad_hidden[rows], grad_logits, weight)
             if weight.dtype == torch.float32:
-                grad_weight.addmm_(grad_logits.T, hidden[rows])
+                add_product(grad_weight, grad_logits.T, hidden[rows])
             else:
                 grad_weight += grad_logits.T @ hidden[rows]
         return grad_hidden, grad_weight.to(weight.dtype) if so_far is None else None, None, None, None, None

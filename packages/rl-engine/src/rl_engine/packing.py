@@ -12,6 +12,8 @@ from rl_engine.types import Batch, Episode
 Sized = tuple[int, Batch]
 FILLER = -1
 """The group of an episode that only keeps a rank in step with the others."""
+CPU_ENOUGH_TOKENS = 1152
+"""The `torch` trainer's `Layout.enough_tokens` on CPU."""
 PROMPTS_IN_A_PIECE = 10
 """To save memory a group is cut, and its prompt computed again, once that adds only a tenth to the work."""
 
@@ -36,6 +38,11 @@ def pack(episodes: Sequence[Episode], budget: int, layout: Layout) -> list[Batch
     ]
 
 
+def piece_limit(prompt_tokens: int, budget: int, enough_tokens: int | None) -> int:
+    """The most tokens in a piece of a group, with its prompt."""
+    return min(budget, max(enough_tokens or budget, PROMPTS_IN_A_PIECE * prompt_tokens))
+
+
 def _pieces(episodes: Sequence[Episode], budget: int, layout: Layout) -> Iterator[Sized]:
     """Runs of episodes that share one copy of a prompt, each as long as the budget allows."""
     if not layout.shares_prompts:
@@ -43,15 +50,14 @@ def _pieces(episodes: Sequence[Episode], budget: int, layout: Layout) -> Iterato
             size = len(episode.prompt) + len(episode.tokens)
             yield size + -size % layout.multiple, [episode]
         return
-    for _, members in groupby(episodes, lambda episode: episode.group):
-        size = 0
-        piece: Batch = []
-        for episode in members:
-            limit = min(budget, max(layout.enough_tokens or budget, PROMPTS_IN_A_PIECE * len(episode.prompt)))
-            if piece and size + len(episode.tokens) > limit:
+    for _, (first, *others) in groupby(episodes, lambda episode: episode.group):
+        limit = piece_limit(len(first.prompt), budget, layout.enough_tokens)
+        size, piece = len(first.prompt) + len(first.tokens), [first]
+        for episode in others:
+            if size + len(episode.tokens) > limit:
                 yield size, piece
-                piece = []
-            size = (size if piece else len(episode.prompt)) + len(episode.tokens)
+                size, piece = len(episode.prompt), []
+            size += len(episode.tokens)
             piece.append(episode)
         yield size, piece
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface
 
+from rl_engine import kernels
 from rl_engine.hf.tree import Block
 
 IMPLEMENTATION = "rl_engine"
@@ -47,6 +49,8 @@ class TreeAttention:
     blocks: Sequence[Block]
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+        if q.is_cpu and q.dtype == torch.float32 and kernels.suit([q.shape[-1]]):
+            return _Compiled.apply(q, k, v, scale, self.blocks)
         attend = _ByKeys.apply if q.is_cpu else attend_by_queries
         return attend(q, k, v, scale, self.blocks)
 
@@ -110,3 +114,41 @@ class _ByKeys(torch.autograd.Function):
             )
             grad_q[:, :, rows].add_(share)
         return grad_q, grad_k, grad_v, None, None
+
+
+def _by_token(x: Tensor, key_heads: int | None = None) -> Any:
+    """As the kernel takes it, which for the model's own tensors needs no copy."""
+    x = x.detach()[0].transpose(0, 1).contiguous()
+    return (x if key_heads is None else x.unflatten(1, (key_heads, -1))).numpy()
+
+
+class _Compiled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, scale: float, blocks: Sequence[Block]) -> Tensor:
+        from rl_engine.kernels.compiling import use_torchs_threads
+        from rl_engine.kernels.tree_attention import TILE, forward
+
+        (_, heads, tokens, width), shared = q.shape, k.shape[1]
+        starts, stops, ends = np.array(blocks).T
+        ctx.settings = scale, np.repeat(ends, stops - starts)
+        out = q.new_empty(1, tokens, heads, width).transpose(1, 2)
+        lse = q.new_empty(shared, -(-tokens * heads // (shared * TILE)), TILE)
+        inputs = _by_token(q, shared), _by_token(k), _by_token(v)
+        forward(_by_token(out, shared), lse.numpy(), *inputs, *ctx.settings, use_torchs_threads())
+        ctx.save_for_backward(out, lse, q, k, v)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        from rl_engine.kernels.compiling import use_torchs_threads
+        from rl_engine.kernels.tree_attention import backward
+
+        out, lse, q, k, v = ctx.saved_tensors
+        _, shared, tokens, width = k.shape
+        grad_q, grad_kv = torch.empty_like(out), k.new_zeros(use_torchs_threads(), 2, tokens, shared, width)
+        results = _by_token(grad_q, shared), grad_kv.numpy()
+        inputs = _by_token(q, shared), _by_token(k), _by_token(v)
+        backward(
+            *results, _by_token(grad, shared), _by_token(out, shared), lse.numpy(), *inputs, *ctx.settings
+        )
+        return grad_q, *grad_kv.sum(0).transpose(1, 2).split(1), None, None

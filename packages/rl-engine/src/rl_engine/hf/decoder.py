@@ -7,25 +7,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from rl_engine import fp8
+from rl_engine import fp8, kernels
 from rl_engine.config import Config
 from rl_engine.cpu import keep_freed_memory
 from rl_engine.errors import EngineError
 from rl_engine.hf.attention import TreeAttention
-from rl_engine.hf.fused import fuse, unfuse
 from rl_engine.hf.kv_cache import KVCache
+from rl_engine.hf.lean import make_lean
 from rl_engine.hf.model import checkpoint_views, compute_dtype, empty_model, hidden_states, own_tensors
 from rl_engine.hf.tree import PrefixTree
 from rl_engine.interfaces import NamedTensor
 from rl_engine.types import Ids
 
 
+def _is_dense(model: Any) -> bool:
+    """Whether `CompiledModel` can stand in for it."""
+    config = model.config
+    if config.model_type not in ("llama", "qwen2", "qwen3") or config.hidden_act != "silu":
+        return False
+    return kernels.suit(
+        [config.hidden_size, config.intermediate_size, model.model.layers[0].self_attn.head_dim]
+    )
+
+
 class Decoder:
     def __init__(self, config: Config, device: torch.device) -> None:
         self._rollout, self._device = config.rollout, device
+        self._model: Any = empty_model(config, compute_dtype(device))
         if device.type == "cpu":
             keep_freed_memory()
-        self._model: Any = empty_model(config, compute_dtype(device))
+            make_lean(self._model)
         self._layout = {
             name: (tensor.shape, tensor.dtype if isinstance(tensor, nn.Parameter) else torch.float32)
             for name, tensor in own_tensors(self._model).items()
@@ -34,17 +45,17 @@ class Decoder:
         self._model.to(device)
 
     def free(self) -> None:
-        unfuse(self._model)
+        self._compiled: Any = None
         for tensor in own_tensors(self._model).values():
             tensor.data = tensor.new_empty(0)
 
     @torch.no_grad()
     def load(self, weights: Iterable[NamedTensor]) -> None:
-        self.free()
         waiting: dict[str, Tensor] = {}
         for name, tensor in own_tensors(self._model).items():
             shape, dtype = self._layout[name]
-            tensor.data = torch.empty(shape, dtype=dtype, device=self._device)
+            if tensor.shape != shape:
+                tensor.data = torch.empty(shape, dtype=dtype, device=self._device)
             waiting.update(checkpoint_views(self._model, name, tensor.data))
         layers = self._model.config.num_hidden_layers
         for name, tensor in weights:
@@ -55,8 +66,10 @@ class Decoder:
             waiting.pop(name).copy_(tensor)
         if waiting:
             raise EngineError(f"refit did not send {min(waiting)}; this is a bug")
-        if self._device.type == "cpu":
-            fuse(self._model)
+        if self._device.type == "cpu" and not self._compiled and _is_dense(self._model):
+            from rl_engine.hf.compiled import CompiledModel
+
+            self._compiled = CompiledModel(self._model)
 
     def prefill(self, prompts: Sequence[Ids]) -> tuple[Tensor, list[Tensor]]:
         """The logits after each prompt, and their keys and values as `KVCache.add` takes them."""
@@ -77,5 +90,7 @@ class Decoder:
     def decode(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
         """The logits after one more token in each of the cache's rows."""
         ids = torch.tensor(tokens, device=self._device)
+        if self._compiled:
+            return self._compiled(ids, cache)
         hidden = hidden_states(self._model, ids[:, None], cache.advance()[:, None], cache)
         return self._model.get_output_embeddings()(hidden[:, 0])

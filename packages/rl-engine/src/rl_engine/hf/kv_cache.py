@@ -1,6 +1,7 @@
 """The local sampler's keys and values: one copy of each prompt's, and a row for each live sample."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -109,6 +110,13 @@ class KVCache:
         out = out.reshape(-1, *q.shape[1:]).index_select(0, self._to_rows).view_as(own[0])
         lse = lse.reshape(-1, q.shape[1]).index_select(0, self._to_rows).view_as(own[1])
         return merge_into(own, (out, lse)).reshape(rows, -1, 1, width)
+
+    def arrays(self, layer: int) -> list[Any]:
+        """On CPU: the prompts' keys, values and lengths, the rows' own, and each row's prompt."""
+        prompts, own = (
+            [x.numpy() for x in xs[2 * layer : 2 * layer + 2]] for xs in (self._prompts, self._own)
+        )
+        return [*prompts, self._prompt_lengths, *own, self._lengths, self._prompt_of_row]
 
     def _regroup(self) -> None:
         live, prompt_of_row = np.unique(self._prompt_of_row, return_inverse=True)

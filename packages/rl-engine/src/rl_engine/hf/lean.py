@@ -1,4 +1,4 @@
-"""Linear layers, RMSNorm and SwiGLU for training on CPU: fewer passes over memory, fewer activations."""
+"""A decoder layer's parts, for fp32 on CPU: fewer passes over memory, fewer activations."""
 
 from functools import partial
 from typing import Any
@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rl_engine.cpu import product
+from rl_engine.cpu import add_product, product
+from rl_engine.hf.attention import Attend
 
 # Only classes whose arithmetic is known: Gemma's norm, for one, multiplies by 1 + weight.
 _FAMILIES = ("Llama", "Qwen2", "Qwen3", "DeepseekV3")
@@ -25,8 +26,8 @@ def _weight_gradient(weight: Tensor, x: Tensor, grad: Tensor) -> Tensor | None:
     """From the second micro-batch on, the product adds itself to the gradient so far."""
     factors = grad.flatten(0, -2).T, x.flatten(0, -2)
     if weight.grad is None:
-        return torch.mm(*factors)
-    weight.grad.addmm_(*factors)
+        return add_product(torch.zeros_like(weight), *factors)
+    add_product(weight.grad, *factors)
     return None
 
 
@@ -82,6 +83,40 @@ class _GatedProjection(torch.autograd.Function):
         return torch.ops.aten.silu_backward(grad_opened, gate, grad_input=grad_opened), grad_up, grad_weight
 
 
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor, sign: int) -> Tensor:
+    out = x * cos
+    (low, high), (new_low, new_high), (sin, _) = (each.chunk(2, -1) for each in (x, out, sin))
+    new_low.addcmul_(high, sin, value=-sign)
+    new_high.addcmul_(low, sin, value=sign)
+    return out
+
+
+class _Rotation(torch.autograd.Function):
+    """transformers' own makes four passing tensors, each of which leaves a hole in the heap."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.save_for_backward(cos, sin)
+        return _rotated(x, cos, sin, 1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.saved_tensors
+        return _rotated(grad, cos, sin, -1), None, None
+
+
+def _attention(
+    module: Any, hidden_states: Tensor, position_embeddings: tuple[Tensor, Tensor], attend: Attend, **_: Any
+) -> tuple[Tensor, None]:
+    projections = module.q_proj, module.k_proj, module.v_proj
+    q, k, v = (each(hidden_states).unflatten(2, (-1, module.head_dim)) for each in projections)
+    if hasattr(module, "q_norm"):
+        q, k = module.q_norm(q), module.k_norm(k)
+    q, k = (_Rotation.apply(x, *(each.unsqueeze(2) for each in position_embeddings)) for x in (q, k))
+    out = attend(module.layer_idx, q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), module.scaling)
+    return module.o_proj(out.transpose(1, 2).flatten(2)), None
+
+
 def _linear(module: Any, x: Tensor) -> Tensor:
     return _Linear.apply(x, module.weight, module.bias)
 
@@ -106,3 +141,6 @@ def make_lean(model: Any) -> None:
         module.forward = partial(_norm, module)
     for module in swiglus(model):
         module.forward = partial(_mlp, module)
+    for module in modules(model, "Attention"):
+        if not hasattr(module, "kv_lora_rank"):
+            module.forward = partial(_attention, module)

@@ -20,10 +20,8 @@ from rl_engine.hf.lean import make_lean
 from rl_engine.hf.model import batch_logprobs, checkpoint_views, compute_dtype, load_model, own_tensors
 from rl_engine.hf.state import load_state, save_state
 from rl_engine.interfaces import Layout, LossFunction, NamedTensor, StepResult
+from rl_engine.packing import CPU_ENOUGH_TOKENS
 from rl_engine.types import Batch, Floats
-
-# On CPU, larger micro-batches take more memory and no less time.
-CPU_ENOUGH_TOKENS = 1152
 
 
 def _ranks() -> int:

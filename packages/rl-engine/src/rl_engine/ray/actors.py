@@ -129,7 +129,7 @@ class TrainerActor(Actor):
         return result if answer else None
 
     def send_weights(self) -> None:
-        self._transport.send(self._backend.weights(), self._config.rollout.refit_bucket_mb << 20)
+        self._transport.send(self._backend.weights(), self._config.rollout.bucket_bytes(self._seat.gpu))
 
     def export(self, folder: Path) -> None:
         from rl_engine.model_files import model_folder, write_model

@@ -16,8 +16,6 @@ from rl_engine.model_files import buckets
 from rl_engine.ray.rendezvous import TIMEOUT
 
 ALIGNMENT = 16
-# Between CPUs, buckets of 512 MB took six times as long as these.
-CPU_BUCKET_BYTES = 32 << 20
 
 Contents = list[tuple[str, torch.dtype, tuple[int, ...]]]
 
@@ -62,8 +60,6 @@ class Transport:
         self._gloo: Any = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, TIMEOUT)
 
     def send(self, weights: Iterable[NamedTensor], bucket_bytes: int) -> None:
-        if self._device.type == "cpu":
-            bucket_bytes = min(bucket_bytes, CPU_BUCKET_BYTES)
         for bucket in buckets(weights, bucket_bytes):
             self._send_bucket(bucket)
         # A colocated sampler takes this memory as soon as the stream ends.

@@ -2,12 +2,11 @@
 
 from rl_engine.config import Config
 from rl_engine.dimensions import Dimensions
-from rl_engine.packing import PROMPTS_IN_A_PIECE
+from rl_engine.packing import CPU_ENOUGH_TOKENS, piece_limit
 from rl_recipes.planning.parameters import expert_layers
 
-# As in the engine's modules, which import torch.
+# As in the engine's logprobs.py, which imports torch.
 LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
-CPU_ENOUGH_TOKENS = 1152
 
 
 def value_bytes(gpu: bool) -> int:
@@ -25,8 +24,8 @@ def micro_batch_tokens(config: Config, gpu: bool) -> int:
     prompt, completion = longest(config)
     budget = config.token_budget
     if config.trainer.backend == "torch" and not gpu:
-        piece = min(PROMPTS_IN_A_PIECE * prompt, prompt + config.rollout.samples_per_prompt * completion)
-        budget = min(budget, max(CPU_ENOUGH_TOKENS, piece))
+        group = prompt + config.rollout.samples_per_prompt * completion
+        budget = min(piece_limit(prompt, budget, CPU_ENOUGH_TOKENS), max(CPU_ENOUGH_TOKENS, group))
     return max(budget, prompt + completion)
 
 

@@ -113,7 +113,7 @@ def phases(config: Config, model: Dimensions, device: Device) -> dict[str, Memor
         trainer.weights, trainer.gradients * (config.trainer.backend == "megatron"), trainer.optimizer
     )
     # A bucket exists as tensors, as one flat buffer, and as the receiver's copy. A tensor is never cut.
-    bucket = min(config.rollout.refit_bucket_mb << 20, value_bytes(device.gpu) * whole(model).total)
+    bucket = min(config.rollout.bucket_bytes(device.gpu), value_bytes(device.gpu) * whole(model).total)
     table = value_bytes(device.gpu) * model.vocabulary * model.hidden
     transfer = Memory(other=3 * max(bucket, table) if config.uses_ray else table)
     receiver = Memory(sampler.weights) + transfer

@@ -1,0 +1,25 @@
+"""fp32 kernels for x86 CPUs, which Numba compiles. Importing it is slow, so this module does not."""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+
+MULTIPLE = 64
+
+
+@cache
+def _can_run() -> bool:
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and find_spec("numba") is not None
+
+
+def suit(sizes: Iterable[int]) -> bool:
+    """Whether the kernels run on this machine, on vectors of these sizes."""
+    return not any(size % MULTIPLE for size in sizes) and _can_run()
+
+
+def beat_mkl() -> bool:
+    """At large products. MKL leaves AMD's AVX-512 unused, and is otherwise the faster."""
+    cpu = torch.cpu.get_capabilities()
+    return bool(cpu.get("avx512_f") and cpu.get("sse4a"))

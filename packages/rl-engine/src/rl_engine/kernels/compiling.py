@@ -1,0 +1,49 @@
+"""How kernels are compiled, cached and given threads."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Array = NDArray[np.float32]
+Indices = NDArray[np.int64]
+
+_SOURCES = zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+
+# Sums may be reordered, but a NaN or an infinity must stay one.
+compiled: Any = partial(numba.njit, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+
+
+def kernel(function: Callable[..., None], signature: str | None = None, *, parallel: bool = False) -> Any:
+    """Compiled once, and kept on disk."""
+    # The cache goes by this name, and would miss a change to what the kernel calls in other files.
+    function.__qualname__ += f"_{_SOURCES:x}"
+
+    def build(cache: bool) -> Any:
+        # Only `prange` is to start threads, and no array expression.
+        kinds = dict.fromkeys(("comprehension", "inplace_binop", "numpy", "reduction", "setitem"), False)
+        return compiled(signature, cache=cache, parallel=parallel and kinds)(function)
+
+    try:
+        return build(cache=True)
+    except RuntimeError:  # No folder can be written.
+        return build(cache=False)
+
+
+parallel_kernel = partial(kernel, parallel=True)
+
+
+def use_torchs_threads() -> int:
+    """Call this before a parallel kernel. It returns the number of threads."""
+    wanted = torch.get_num_threads()
+    numba.set_num_threads(threads := min(wanted, numba.config.NUMBA_NUM_THREADS))
+    # The two share OpenMP, whose thread count Numba overwrites when it starts.
+    if torch.get_num_threads() != wanted:
+        torch.set_num_threads(wanted)
+    return threads
