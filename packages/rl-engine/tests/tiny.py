@@ -52,16 +52,16 @@ FAMILIES = {
 
 # With sizes that the compiled CPU kernels take.
 _WIDE = {"hidden_size": 256, "intermediate_size": 320, "num_hidden_layers": 2, "initializer_range": 0.05}
-_BIASES = {"attention_bias": True, "mlp_bias": True}
 WIDE = {
     "wide llama": {**FAMILIES["llama"], **_WIDE, "head_dim": 64},
     "wide llama with biases": {
         **FAMILIES["llama"],
         **_WIDE,
-        **_BIASES,
+        "attention_bias": True,
         "head_dim": 64,
         "num_key_value_heads": 4,
     },
+    "wide llama with an unusual MLP": {**FAMILIES["llama"], **_WIDE, "head_dim": 64, "mlp_bias": True},
     "wide qwen2": {
         **FAMILIES["qwen2"],
         **_WIDE,

@@ -1,10 +1,13 @@
 """The fastest matrix products on CPU, and process-wide settings for the memory that CPU work takes."""
 
 import ctypes
+import math
 import os
 import platform
+from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -29,6 +32,14 @@ def keep_freed_memory() -> None:
         mallopt(_M_TOP_PAD, 64 << 20)
 
 
+def empty(shape: Sequence[int]) -> Tensor:
+    """fp32 from plain `malloc`. torch's `posix_memalign` leaves holes that the same size no longer fits."""
+    size = math.prod(shape)
+    room = torch.from_numpy(np.empty(size + 64, np.float32))
+    skip = -room.data_ptr() % 64 // 4
+    return room[skip : skip + size].view(shape)
+
+
 @cache
 def onednn_is_ready() -> bool:
     # oneDNN and torch each keep a kernel of up to megabytes for every shape, and each batch brings new ones.
@@ -51,11 +62,11 @@ def _by_kernel(name: str, *tensors: Tensor) -> None:
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` without a gradient, on any device. In fp32 on CPU, torch's choice is the slowest."""
+    """`F.linear`, detached, so that it may change in place. In fp32 on CPU, torch's choice is the slowest."""
     if not (x.is_cpu and x.dtype == torch.float32 and onednn_is_ready()):
-        return F.linear(x, weight, bias)
+        return F.linear(x, weight, bias).detach()
     if x.shape[:-1].numel() > FEW_ROWS or not _kernels_pay(weight):
-        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "").detach()
     out = x.new_zeros(*x.shape[:-1], len(weight))
     _by_kernel("add_projection", out.view(-1, len(weight)), x.reshape(-1, x.shape[-1]).contiguous(), weight)
     return out if bias is None else out.add_(bias)

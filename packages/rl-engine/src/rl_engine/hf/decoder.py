@@ -9,25 +9,22 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rl_engine import fp8, kernels
 from rl_engine.config import Config
-from rl_engine.cpu import keep_freed_memory
+from rl_engine.cpu import empty, keep_freed_memory
 from rl_engine.errors import EngineError
 from rl_engine.hf.attention import TreeAttention
 from rl_engine.hf.kv_cache import KVCache
-from rl_engine.hf.lean import make_lean
+from rl_engine.hf.lean import is_dense, make_lean
 from rl_engine.hf.model import checkpoint_views, compute_dtype, empty_model, hidden_states, own_tensors
 from rl_engine.hf.tree import PrefixTree
 from rl_engine.interfaces import NamedTensor
 from rl_engine.types import Ids
 
 
-def _is_dense(model: Any) -> bool:
-    """Whether `CompiledModel` can stand in for it."""
-    config = model.config
-    if config.model_type not in ("llama", "qwen2", "qwen3") or config.hidden_act != "silu":
+def _suits_kernels(model: Any) -> bool:
+    if not is_dense(model):
         return False
-    return kernels.suit(
-        [config.hidden_size, config.intermediate_size, model.model.layers[0].self_attn.head_dim]
-    )
+    config, attention = model.config, model.model.layers[0].self_attn
+    return kernels.suit([config.hidden_size, config.intermediate_size, attention.head_dim])
 
 
 class Decoder:
@@ -55,7 +52,7 @@ class Decoder:
         for name, tensor in own_tensors(self._model).items():
             shape, dtype = self._layout[name]
             if tensor.shape != shape:
-                tensor.data = torch.empty(shape, dtype=dtype, device=self._device)
+                tensor.data = empty(shape) if tensor.is_cpu else tensor.new_empty(shape, dtype=dtype)
             waiting.update(checkpoint_views(self._model, name, tensor.data))
         layers = self._model.config.num_hidden_layers
         for name, tensor in weights:
@@ -66,7 +63,7 @@ class Decoder:
             waiting.pop(name).copy_(tensor)
         if waiting:
             raise EngineError(f"refit did not send {min(waiting)}; this is a bug")
-        if self._device.type == "cpu" and not self._compiled and _is_dense(self._model):
+        if self._device.type == "cpu" and not self._compiled and _suits_kernels(self._model):
             from rl_engine.hf.compiled import CompiledModel
 
             self._compiled = CompiledModel(self._model)

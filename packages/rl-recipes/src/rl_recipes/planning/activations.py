@@ -38,13 +38,13 @@ def _layer_values(config: Config, model: Dimensions, sparse: bool, gpu: bool) ->
         norm, attention, wide = 3, 4, 5
     else:
         # On a GPU, transformers' own layers run, and their norms work in fp32.
-        norm, attention, wide = (5, 3, 4) if gpu else (2, 2, 2)
+        norm, attention, wide = (5, 3, 4) if gpu else (2 if model.kv_rank else 1, 2, 2)
     whole = norm * (2 * model.hidden + model.q_rank + model.kv_rank)
     queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
     if model.kv_rank:
         split = 4 * queries + model.heads * model.value_size
     else:
-        split = (attention + (norm - 1) * (model.family == "qwen3")) * (queries + keys)
+        split = (attention + max(1, norm - 1) * (model.family == "qwen3")) * (queries + keys)
     split += wide * (model.shared_mlp if sparse else model.mlp)
     # Routing is taken to be even, so a rank's experts get as many tokens as it sends out.
     ranks = trainer.expert_tensor_parallel
