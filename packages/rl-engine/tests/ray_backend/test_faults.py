@@ -134,8 +134,9 @@ def signal_during_sampling(config, number):
     return printed
 
 
-def test_ctrl_c_saves_fsdp2_shards_that_one_worker_resumes(tiny_model, tmp_path):
-    model, folder = tiny_model("deepseek_v3"), tmp_path / "run"
+@pytest.mark.parametrize("family", ["deepseek_v3", "wide llama"])
+def test_ctrl_c_saves_fsdp2_shards_that_one_worker_resumes(tiny_model, family, tmp_path):
+    model, folder = tiny_model(family), tmp_path / "run"
     config = settings(model, folder, cluster={"device": "cpu", "gpus_per_node": 2})
     assert signal_during_sampling(config, signal.SIGINT) == "signal 2\n"
     assert len(list(folder.glob("checkpoints/*/torch-*"))) == 2
