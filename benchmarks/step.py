@@ -9,12 +9,17 @@ not counted. Each --trl is a JSON object of GRPOConfig settings to try; the rati
 
 import argparse
 import json
+import os
+import resource
+import subprocess
+import sys
 import tempfile
 import time
 from itertools import count
+from timeit import timeit
 from typing import Any
 
-from workloads import WORKLOADS, Workload, answer, chats, isolated
+from workloads import WORKLOADS, Workload, chats
 
 # The fastest that were found on two cores; docs/performance.md lists the others.
 TRL_FASTEST = {
@@ -23,6 +28,36 @@ TRL_FASTEST = {
     "untuned": {"per_device_train_batch_size": 4, "cache_implementation": "static"},
 }
 LEARNING_RATE = 1e-6
+
+
+def isolated(**arguments: Any) -> dict[str, float]:
+    """What this program, given `--side JSON`, reports with `answer`."""
+    quiet = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1"}
+    done = subprocess.run(
+        [sys.executable, __file__, "--side", json.dumps(arguments)],
+        env=os.environ | quiet | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(done.stderr[-4000:])
+    return json.loads(done.stdout.rpartition("RESULT ")[2].splitlines()[0])
+
+
+def answer(**figures: float) -> None:
+    import torch
+
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else host
+    print("RESULT", json.dumps({**figures, "gb": peak / 1e9, "gflops": ceiling()}), flush=True)
+
+
+def ceiling() -> float:
+    """GFLOP/s of a large fp32 product on CPU. On a shared host it drifts, so each side reports its own."""
+    import torch
+
+    square, out = torch.ones(2, 2000, 2000)
+    return 10 * 2 * 2000**3 / 1e9 / timeit(lambda: torch.mm(square, square, out=out), number=10)
 
 
 def ours(workload: Workload, prompts: list[Any], steps: int, gpu: bool, settings: dict[str, Any]) -> None:
@@ -98,7 +133,7 @@ def trl(workload: Workload, prompts: list[Any], steps: int, gpu: bool, settings:
 
 
 def measure(name: str, side: str, settings: dict[str, Any], **shared: Any) -> tuple[float, float]:
-    result = isolated(__file__, workload=name, side=side, settings=settings, **shared)
+    result = isolated(workload=name, side=side, settings=settings, **shared)
     pace, counted = 1000 * result["seconds"] / result["tokens"], shared["steps"] - 1
     print(
         f"{name:<8} {side:<4} {pace:6.2f} ms/token {result['gb']:5.2f} GB  a step: "

@@ -108,25 +108,29 @@ def test_tree_attention_equals_a_dense_mask(threads):
         assert_close(*pair)
 
 
-def test_torch_keeps_its_thread_count_and_no_cache_folder_is_needed():
+@pytest.mark.parametrize("trouble", ["no folder", "a full disk"])
+def test_torch_keeps_its_thread_count_and_the_cache_is_not_needed(trouble, tmp_path):
     script = """
-import torch
+import resource, torch
 torch.set_num_threads(1)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 from rl_engine import cpu
 assert (cpu.product(torch.ones(1, 256), torch.ones(256, 256)) == 256).all()
 assert torch.get_num_threads() == 1
 from rl_engine.kernels.products import add_projection
 assert add_projection.stats.cache_path is None
 """
-    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
-    subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | nowhere | {"NUMBA_NUM_THREADS": "2"}, check=True
-    )
+    settings = {
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+        "NUMBA_CACHE_DIR": "" if trouble == "no folder" else str(tmp_path),
+        "NUMBA_NUM_THREADS": "2",
+    }
+    subprocess.run([sys.executable, "-B", "-c", script], env=os.environ | settings, check=True)
 
 
 @pytest.mark.skipif(simd.LANES == 8, reason="this is the AVX2 build")
 def test_the_avx2_build_passes_too(tmp_path):
     avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not no_cache_folder"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not cache_is_not_needed"]
     done = subprocess.run(command, env=os.environ | avx2, capture_output=True, text=True)
     assert done.returncode == 0 and "1 skipped" in done.stdout, done.stdout

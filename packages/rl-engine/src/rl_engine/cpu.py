@@ -56,13 +56,13 @@ def _kernels_pay(matrix: Tensor) -> bool:
 def _by_kernel(name: str, *tensors: Tensor) -> None:
     from rl_engine.kernels import compiling, products
 
-    # `numpy()` forbids resizing a tensor's storage, which FSDP2 does. Through DLPack, that hits an alias.
+    # `numpy()` forbids resizing a tensor's storage, which FSDP2 does. So it is called on an alias.
     arrays = [torch.from_dlpack(each.detach()).numpy() for each in tensors]
     getattr(products, name)(*arrays, compiling.use_torchs_threads())
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, detached, so that it may change in place. In fp32 on CPU, torch's choice is the slowest."""
+    """`F.linear` by the fastest kernel, on any device. The result is detached, so it may change in place."""
     if not (x.is_cpu and x.dtype == torch.float32 and onednn_is_ready()):
         return F.linear(x, weight, bias).detach()
     if x.shape[:-1].numel() > FEW_ROWS or not _kernels_pay(weight):

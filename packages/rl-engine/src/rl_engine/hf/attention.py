@@ -145,7 +145,10 @@ class _Compiled(torch.autograd.Function):
 
         out, lse, q, k, v = ctx.saved_tensors
         _, shared, tokens, width = k.shape
-        grad_q, grad_kv = torch.empty_like(out), k.new_zeros(use_torchs_threads(), 2, tokens, shared, width)
+        threads = use_torchs_threads()
+        # About two jobs for each thread: more would balance better, but each part takes memory.
+        parts = min(threads, -(-2 * threads // shared))
+        grad_q, grad_kv = torch.empty_like(out), k.new_zeros(parts, 2, tokens, shared, width)
         results = _by_token(grad_q, shared), grad_kv.numpy()
         inputs = _by_token(q, shared), _by_token(k), _by_token(v)
         backward(

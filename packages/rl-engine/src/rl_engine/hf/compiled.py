@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl_engine.cpu import empty
 from rl_engine.hf.kv_cache import KVCache
 from rl_engine.kernels.compiling import Array, use_torchs_threads
 from rl_engine.kernels.decoding import attend
@@ -18,7 +19,7 @@ from rl_engine.kernels.products import add_projection
 
 class _Linear:
     def __init__(self, module: Any) -> None:
-        self._weight = module.weight.numpy()
+        self._weight, self.size = module.weight.numpy(), module.out_features
         self._bias = None if module.bias is None else module.bias.numpy()
 
     def add(self, out: Array, x: Array, threads: int) -> None:
@@ -39,10 +40,8 @@ class _Layer:
     def __init__(self, module: Any) -> None:
         attention, mlp = module.self_attn, module.mlp
         self.scale = attention.scaling
-        self.first_norm, self.second_norm = (
-            _norm(module.input_layernorm),
-            _norm(module.post_attention_layernorm),
-        )
+        self.first_norm = _norm(module.input_layernorm)
+        self.second_norm = _norm(module.post_attention_layernorm)
         self.head_norms = [
             _norm(getattr(attention, x)) for x in ("q_norm", "k_norm") if hasattr(attention, x)
         ]
@@ -55,16 +54,8 @@ class CompiledModel:
         self._base = base = model.model
         self._layers = [_Layer(layer) for layer in base.layers]
         self._norm, self._head = _norm(base.norm), _Linear(model.lm_head)
-        attention, mlp = base.layers[0].self_attn, base.layers[0].mlp
-        outputs = (
-            mlp.down_proj,
-            attention.q_proj,
-            attention.k_proj,
-            attention.v_proj,
-            mlp.gate_proj,
-            mlp.up_proj,
-        )
-        self._sizes = [module.out_features for module in (*outputs, model.lm_head)]
+        first = self._layers[0]
+        self._sizes = [x.size for x in (first.o, first.q, first.k, first.v, first.gate, first.up, self._head)]
 
     def __call__(self, tokens: Tensor, cache: KVCache) -> Tensor:
         threads = use_torchs_threads()
@@ -73,8 +64,7 @@ class CompiledModel:
             np.ascontiguousarray(x[0]) for x in self._base.rotary_emb(embedded, cache.advance()[None])
         )
         x = embedded.numpy()
-        # Unlike numpy, torch starts an array on a cache line.
-        normed, q, k, v, gate, up, logits = (torch.empty(len(x), size).numpy() for size in self._sizes)
+        normed, q, k, v, gate, up, logits = (empty((len(x), size)).numpy() for size in self._sizes)
         for number, layer in enumerate(self._layers):
             rms_norm(normed, x, *layer.first_norm)
             for linear, out in (layer.q, q), (layer.k, k), (layer.v, v):

@@ -1,4 +1,4 @@
-"""fp32 kernels for x86 CPUs, which Numba compiles. Importing it is slow, so this module does not."""
+"""fp32 kernels for x86 CPUs, which Numba compiles. Only the submodules pay for importing Numba."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import torch
 
 MULTIPLE = 64
+"""The kernels have no code for the end of a row that does not fill their widest value, `simd.WIDTH`."""
 
 
 @cache
@@ -20,6 +21,6 @@ def suit(sizes: Iterable[int]) -> bool:
 
 
 def beat_mkl() -> bool:
-    """At large products. MKL leaves AMD's AVX-512 unused, and is otherwise the faster."""
+    """Whether they multiply large matrices faster than MKL, as on AMD's CPUs with AVX-512."""
     cpu = torch.cpu.get_capabilities()
-    return bool(cpu.get("avx512_f") and cpu.get("sse4a"))
+    return bool(cpu.get("avx512_f") and cpu.get("sse4a"))  # Only AMD has SSE4a.

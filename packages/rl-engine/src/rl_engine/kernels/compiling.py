@@ -20,23 +20,29 @@ _SOURCES = zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path(__file_
 compiled: Any = partial(numba.njit, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
-def kernel(function: Callable[..., None], signature: str | None = None, *, parallel: bool = False) -> Any:
-    """Compiled once, and kept on disk."""
-    # The cache goes by this name, and would miss a change to what the kernel calls in other files.
-    function.__qualname__ += f"_{_SOURCES:x}"
+def dense(dimensions: int) -> Any:
+    """In a signature, a contiguous fp32 array."""
+    return numba.types.Array(numba.float32, dimensions, "C")
 
-    def build(cache: bool) -> Any:
+
+def kernel(*arguments: Any, parallel: bool = False) -> Callable[[Any], Any]:
+    """Compile a function for arguments of these types and no others, and keep it on disk."""
+
+    def build(function: Any, cache: bool) -> Any:
         # Only `prange` is to start threads, and no array expression.
         kinds = dict.fromkeys(("comprehension", "inplace_binop", "numpy", "reduction", "setitem"), False)
-        return compiled(signature, cache=cache, parallel=parallel and kinds)(function)
+        return compiled(numba.void(*arguments), cache=cache, parallel=parallel and kinds)(function)
 
-    try:
-        return build(cache=True)
-    except RuntimeError:  # No folder can be written.
-        return build(cache=False)
+    def decorate(function: Any) -> Any:
+        use_torchs_threads()
+        # The cache goes by this name, and would miss a change to what the kernel calls in other files.
+        function.__qualname__ += f"_{_SOURCES:x}"
+        try:
+            return build(function, cache=True)
+        except (RuntimeError, OSError):  # No folder can be written, or its disk is full.
+            return build(function, cache=False)
 
-
-parallel_kernel = partial(kernel, parallel=True)
+    return decorate
 
 
 def use_torchs_threads() -> int:

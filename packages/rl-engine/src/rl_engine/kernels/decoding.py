@@ -1,14 +1,16 @@
 """Attention for one new token in each row."""
 
 import numpy as np
-from numba import prange
+from numba import f8, i8, prange
 
-from rl_engine.kernels.compiling import Array, Indices, parallel_kernel
+from rl_engine.kernels.compiling import Array, Indices, dense, kernel
 from rl_engine.kernels.pointwise import softmax
 from rl_engine.kernels.products import add_dots, add_product
 
+_STORES = dense(4), dense(4), i8[::1]
 
-@parallel_kernel
+
+@kernel(dense(2), dense(2), dense(2), f8, *_STORES, *_STORES, i8[::1], parallel=True)
 def attend(
     q: Array,
     k: Array,

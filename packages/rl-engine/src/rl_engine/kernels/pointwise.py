@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
+from numba import f8
 
-from rl_engine.kernels.compiling import Array, compiled, kernel
+from rl_engine.kernels.compiling import Array, compiled, dense, kernel
 
 f32 = np.float32
 # Below this, exp() gives 0: it makes no difference to a sum, and numbers near the smallest are slow.
@@ -42,7 +43,7 @@ def softmax(x: Array, scale: f32) -> None:
         x[i] *= f32(1) / total
 
 
-@kernel
+@kernel(dense(2), dense(2), dense(1), f8)
 def rms_norm(out: Array, x: Array, gain: Array, eps: float) -> None:
     for row in range(len(x)):
         squares = f32(0)
@@ -53,7 +54,7 @@ def rms_norm(out: Array, x: Array, gain: Array, eps: float) -> None:
             out[row, i] = x[row, i] * scale * gain[i]
 
 
-@kernel
+@kernel(dense(2), dense(2), dense(2))
 def rotate(x: Array, cos: Array, sin: Array) -> None:
     """The rotary embedding of every head, in place."""
     half = cos.shape[1] // 2
@@ -65,7 +66,7 @@ def rotate(x: Array, cos: Array, sin: Array) -> None:
                 low[i], high[i] = low[i] * c - high[i] * s, high[i] * c + low[i] * s
 
 
-@kernel
+@kernel(dense(2), dense(2))
 def swiglu(gate: Array, up: Array) -> None:
     """up *= silu(gate)"""
     for row in range(len(gate)):

@@ -1,14 +1,13 @@
 """Matrix products that add to their result, in tiles of four rows whose sums stay in registers.
 
+Nothing checks bounds: in the right factor, a row must be adjacent values, and whole multiples of WIDTH long.
 The order of each sum depends on neither the other rows nor the number of threads.
 """
 
-from functools import partial
-
 import numpy as np
-from numba import prange
+from numba import f4, intp, prange
 
-from rl_engine.kernels.compiling import Array, compiled, kernel, parallel_kernel
+from rl_engine.kernels.compiling import Array, compiled, dense, kernel
 from rl_engine.kernels.simd import LANES, PARTS, WIDTH, add_to, along, down, fma, prefetch, spread, totals
 
 ROWS = 4
@@ -17,8 +16,7 @@ LINE = 16
 # Blocks of these sizes stay in the second-level cache.
 INPUT_ROWS, RESULT_ROWS, DEPTH = 64, 288, 128
 
-# Or each mix of whole and sliced arguments would be compiled anew.
-_for_any_strides = partial(kernel, signature="void(f4[:, :], f4[:, :], f4[:, :])")
+_SLICE = f4[:, :]
 
 
 @compiled(inline="always")
@@ -27,9 +25,9 @@ def _tile(first: int, count: int) -> tuple[int, int, int, int]:
     return first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
 
 
-@_for_any_strides
+@kernel(_SLICE, _SLICE, _SLICE)
 def add_dots(out: Array, x: Array, y: Array) -> None:
-    """out += x @ y.T, for few rows of x. The next rows of y arrive from memory while these are used."""
+    """out += x @ y.T, for few rows of x, laid out as y's are. y's next rows arrive during the work."""
     rows, depth = x.shape
     pace = -(-LANES * PARTS // -(-rows // ROWS))
     column = 0
@@ -57,7 +55,7 @@ def add_dots(out: Array, x: Array, y: Array) -> None:
         column += PARTS if step else 1
 
 
-@_for_any_strides
+@kernel(_SLICE, _SLICE, _SLICE)
 def add_product(out: Array, x: Array, y: Array) -> None:
     """out += x @ y, where x may have any strides."""
     rows, depth = x.shape
@@ -86,7 +84,7 @@ def _share(count: int, thread: int, threads: int) -> tuple[int, int]:
     return min(thread * size, count), min((thread + 1) * size, count)
 
 
-@parallel_kernel
+@kernel(dense(2), dense(2), dense(2), intp, parallel=True)
 def add_projection(out: Array, x: Array, weight: Array, threads: int) -> None:
     """out += x @ weight.T"""
     for thread in prange(threads):
@@ -96,7 +94,7 @@ def add_projection(out: Array, x: Array, weight: Array, threads: int) -> None:
             add_dots(out[rows, start:stop], x[rows], weight[start:stop])
 
 
-@parallel_kernel
+@kernel(dense(2), _SLICE, dense(2), intp, parallel=True)
 def add_large_product(out: Array, x: Array, y: Array, threads: int) -> None:
     """out += x @ y"""
     for thread in prange(threads):

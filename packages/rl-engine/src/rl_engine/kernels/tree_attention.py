@@ -3,19 +3,21 @@
 Keys and values are (tokens, heads, size), and queries are (tokens, key heads, their query heads, size).
 A token sees the key at `i` if it lies in [i, ends[i]). A tile is TILE neighbouring queries of one key head.
 Its scores are (keys, queries), so that vectors run along the queries, however few the keys.
+A NaN can reach every query of its tile, even through a masked key.
 """
 
 import numpy as np
-from numba import prange
+from numba import f8, i8, intp, prange
 
 from rl_engine.kernels import MULTIPLE
-from rl_engine.kernels.compiling import Array, Indices, compiled, parallel_kernel
+from rl_engine.kernels.compiling import Array, Indices, compiled, dense, kernel
 from rl_engine.kernels.pointwise import exp, f32
 from rl_engine.kernels.products import LINE, add_product
 
 TILE = MULTIPLE
 KEYS = 96
 """The keys that meet a tile at once."""
+_FORWARD = dense(4), dense(3), dense(4), dense(3), dense(3), f8, i8[::1]
 
 
 @compiled
@@ -85,7 +87,7 @@ def _fold(scores: Array, peak: Array, total: Array, result: Array) -> None:
             total[query] += scores[key, query]
 
 
-@parallel_kernel
+@kernel(*_FORWARD, intp, parallel=True)
 def forward(
     out: Array, lse: Array, q: Array, k: Array, v: Array, scale: float, ends: Indices, threads: int
 ) -> None:
@@ -110,7 +112,7 @@ def forward(
             _write(out, head, first, result[:size], total)
 
 
-@parallel_kernel
+@kernel(dense(4), dense(5), dense(4), *_FORWARD, parallel=True)
 def backward(
     grad_q: Array,
     grad_kv: Array,
@@ -123,12 +125,12 @@ def backward(
     scale: float,
     ends: Indices,
 ) -> None:
-    """Each thread adds to gradients of keys and values of its own: `grad_kv` is (threads, 2, *k.shape)."""
+    """A head's tiles are dealt into parts, each with its own sums in `grad_kv`: (parts, 2, *k.shape)."""
     tokens, heads, group, width = q.shape
-    for thread in prange(len(grad_kv)):
+    for job in prange(heads * len(grad_kv)):
+        head, part = divmod(np.int64(job), len(grad_kv))
         room, more_room, delta = _zeros(KEYS, TILE), _zeros(KEYS, TILE), np.empty(TILE, f32)
-        for job in range(np.int64(thread), heads * lse.shape[1], len(grad_kv)):
-            head, tile = divmod(job, lse.shape[1])
+        for tile in range(part, lse.shape[1], len(grad_kv)):
             first, size = tile * TILE, min(TILE, tokens * group - tile * TILE)
             queries, queries_t = _read(q, head, first, size, f32(scale))
             grads, grads_t = _read(grad, head, first, size, f32(1))
@@ -149,6 +151,6 @@ def backward(
                         shares[key, query] = share = exp(shares[key, query] - lse[head, tile, query])
                         grad_scores[key, query] = (grad_scores[key, query] - delta[query]) * share
                 add_product(result, grad_scores.T, k[start:stop, head])
-                add_product(grad_kv[thread, 0, start:stop, head], grad_scores, queries)
-                add_product(grad_kv[thread, 1, start:stop, head], shares, grads)
+                add_product(grad_kv[part, 0, start:stop, head], grad_scores, queries)
+                add_product(grad_kv[part, 1, start:stop, head], shares, grads)
             _write(grad_q, head, first, result[:size], np.full(TILE, f32(scale)))
