@@ -24,7 +24,7 @@ from workloads import WORKLOADS, Workload, chats
 # The fastest that were found on two cores; docs/performance.md lists the others.
 TRL_FASTEST = {
     "short": {"per_device_train_batch_size": 8, "cache_implementation": "static"},
-    "long": {"per_device_train_batch_size": 4, "cache_implementation": "static"},
+    "long": {"per_device_train_batch_size": 2, "cache_implementation": "static"},
     "untuned": {"per_device_train_batch_size": 4, "cache_implementation": "static"},
 }
 LEARNING_RATE = 1e-6
